@@ -30,9 +30,19 @@ static void pin(char *list)
         fail("cannot pin the container to its processors");
 }
 
+/* A site may shield the daemon from the OOM killer. Its jobs must not inherit that. */
+static void raise_oom_score(void)
+{
+    char sign;
+    int fd = open("/proc/self/oom_score_adj", O_RDWR | O_CLOEXEC);
+    if (fd >= 0 && read(fd, &sign, 1) == 1 && sign == '-' && write(fd, "0", 1) != 1)
+        fail("cannot set the container's OOM score");
+}
+
 static void start(void *context)
 {
     char **argv = context;
+    raise_oom_score();
     if (chdir(argv[WORK_DIR]) != 0)
         fail("cannot enter %s", argv[WORK_DIR]);
 

@@ -184,8 +184,8 @@ class DockerRuntime(Runtime):
                 await self._connect(spec, start.options)
             confine = requests.Confine(node=self._node, name=spec.id, cgroups=cgroups)
             await client.call(confine, timeout=_REQUEST_SECONDS)
-            if confinement.oom_score:
-                await asyncio.to_thread(confinement.rescore)
+            # Also a score of 0: crun leaves the engine's own, which the OOM killer all but spares.
+            await asyncio.to_thread(confinement.rescore)
 
             await asyncio.to_thread(_record_start, directory, pid)
             gate.open()

@@ -50,6 +50,7 @@ async def test_it_has_the_jobs_account_and_limits_and_no_way_to_the_hosts_disk()
         head -c 1 /disk 2>&1 | grep -o 'not permitted'
         group=$(grep ^0:: /proc/self/cgroup | cut -d: -f3)
         cat /sys/fs/cgroup/memory/memory.limit_in_bytes /sys/fs/cgroup$group/memory.max
+        echo -1 >/proc/self/oom_score_adj; cat /proc/self/oom_score_adj
         echo $FROM_IMAGE; {READY}; {FOREVER}
     """
     limits = Limits(memory_bytes=48 * MB, vcores=2, pids=33, read_bps=50 * MB)
@@ -67,7 +68,7 @@ async def test_it_has_the_jobs_account_and_limits_and_no_way_to_the_hosts_disk()
 
     assert output(spec).splitlines() == [
         *("2001", "1", "CapEff:\t0000000000000000", "CapBnd:\t0000000000000021", "NoNewPrivs:\t1"),
-        *("not permitted", str(48 * MB), "yes"),
+        *("not permitted", str(48 * MB), "0", "yes"),
     ]
     assert (engine.containers(), groups_of(spec), os.listdir(sources.PINS)) == ([], [], [])
 

@@ -60,6 +60,13 @@ def test_root_runs_a_container_as_another_user_under_the_kernels_limits(tmp_path
     assert not list(CGROUPS.glob(f"**/{subtree.LONE}/container_*"))
 
 
+@pytest.mark.any_mode
+def test_a_job_of_the_default_executor_is_not_shielded_from_the_oom_killer_with_its_node():
+    shielded = ["choom", "--adjust=-900", "--", SKERRY, "run", "--executor", "default"]
+    score = subprocess.check_output([*shielded, "--", "cat", "/proc/self/oom_score_adj"])
+    assert score == b"0\n"
+
+
 def as_alice(*words):
     argv = [SKERRY, "run", "--executor", "linux", "--user", ALICE, "--report", "-", *words]
     result = subprocess.run(argv, capture_output=True, text=True)
