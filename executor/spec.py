@@ -64,6 +64,11 @@ class Limits:
     """How far it may exceed `memory_bytes`, for as long as the node has the room."""
 
     @property
+    def expendable(self) -> bool:
+        """Whether it has to make way even while it is within its size."""
+        return self.borrower or self.opportunistic
+
+    @property
     def ceiling_bytes(self) -> int | None:
         """The memory at which it is killed, however empty the node is."""
         return None if self.memory_bytes is None else self.memory_bytes + self.burst_bytes

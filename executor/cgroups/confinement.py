@@ -14,7 +14,7 @@ from executor import victims
 from executor.cgroups import oom, scores
 from executor.cgroups.cap import NodeCap
 from executor.cgroups.kernel.group import Group, Kill
-from executor.cgroups.policy import Allowance, is_expendable
+from executor.cgroups.policy import Allowance
 from executor.errors import SetupError
 from executor.interface import Running
 from executor.network import client as network
@@ -91,7 +91,7 @@ class Confinement(Running):
         self._killed_unasked = False
         self._listener: oom.Listener | None = None
         if group.memory:
-            alarm = group.memory.alarm(expendable=is_expendable(allowance.limits))
+            alarm = group.memory.alarm(expendable=allowance.limits.expendable)
             self._listener = oom.Listener(alarm, self._check_kills)
 
     @property
@@ -106,7 +106,7 @@ class Confinement(Running):
     @property
     def _makes_way(self) -> bool:
         """Whether a kill for another limit than its own is an eviction, and no accident."""
-        return self._cap.bytes is not None or is_expendable(self.allowance.limits)
+        return self._cap.bytes is not None or self.allowance.limits.expendable
 
     def rescore(self) -> None:
         """Give its processes their OOM score now. This blocks."""

@@ -26,7 +26,6 @@ from executor.cgroups.policy import (
     Allowance,
     Capacity,
     CgroupPolicy,
-    is_expendable,
 )
 from executor.cgroups.scores import Score
 from executor.errors import ExecutorError, SetupError, UnenforceableLimit
@@ -106,9 +105,7 @@ class Cgroups:
 
     async def reclaim_cache(self, size: int) -> None:
         """Owners keep theirs: the kernel takes it if it must, and only as much as it must."""
-        groups = [
-            it.group for it in self._containers.values() if is_expendable(it.allowance.limits)
-        ]
+        groups = [it.group for it in self._containers.values() if it.allowance.limits.expendable]
         await asyncio.to_thread(_reclaim_cache, [it.memory for it in groups if it.memory], size)
 
     async def close(self) -> None:
@@ -174,7 +171,7 @@ class Cgroups:
             raise
         before, confinement.allowance = confinement.allowance, allowance
         await asyncio.to_thread(self._protect, group)
-        if self._cap.bytes is not None or is_expendable(before.limits) or is_expendable(limits):
+        if self._cap.bytes is not None or before.limits.expendable or limits.expendable:
             await asyncio.to_thread(confinement.rescore)
 
     async def thaw(self, container_id: str) -> None:

@@ -51,11 +51,6 @@ class Allowance:
         return size is not None and (hard is None or hard > size)
 
 
-def is_expendable(limits: Limits) -> bool:
-    """Whether a container has to make way even while it is within its size."""
-    return limits.borrower or limits.opportunistic
-
-
 def soft_part(site: Site) -> float:
     """The part of an owner's memory that is protected."""
     part = settings.SOFT_LIMIT.read(site) / 100
@@ -177,7 +172,7 @@ class CgroupPolicy:
             return MemoryLimit(swappiness=swappiness, group_kill=group_kill)
         return MemoryLimit(
             hard_bytes=limits.ceiling_bytes,
-            soft_bytes=0 if is_expendable(limits) else int(size * self.soft_part),
+            soft_bytes=0 if limits.expendable else int(size * self.soft_part),
             swap_bytes=self.swap_for(size),
             swappiness=swappiness,
             group_kill=group_kill,

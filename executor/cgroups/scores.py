@@ -11,7 +11,7 @@ from pathlib import Path
 
 from executor import victims
 from executor.cgroups.kernel.group import Group
-from executor.cgroups.policy import Allowance, is_expendable
+from executor.cgroups.policy import Allowance
 from executor.errors import SkerryError
 from executor.usage import procfs
 
@@ -27,7 +27,7 @@ _OWNER_AT_ITS_SIZE = 900
 
 def oom_score(allowance: Allowance, held_bytes: int, cap_bytes: int | None) -> int:
     limits = allowance.limits
-    if is_expendable(limits):
+    if limits.expendable:
         return _FIRST
     if not (cap_bytes and limits.memory_bytes and allowance.may_exceed_its_size):
         return 0

@@ -215,7 +215,7 @@ class Lender(Observer):
         for watch in self._monitor.watches.values():
             limits = watch.spec.limits
             unowned = limits.burst_bytes
-            if limits.borrower or limits.opportunistic:
+            if limits.expendable:
                 unowned += limits.memory_bytes or 0
                 shared += watch.usage.shared_bytes
             largest = max(largest, unowned)
