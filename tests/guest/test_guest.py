@@ -67,6 +67,19 @@ def test_there_is_swap_and_cgroups_count_it(cgroup_mode):
         assert Path("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes").exists()
 
 
+@pytest.mark.modes("v1", "hybrid")
+def test_it_survives_a_freezer_that_comes_and_goes_beside_signals():
+    (group := Path("/sys/fs/cgroup/freezer/coming-and-going")).mkdir()
+    with subprocess.Popen(["bash", "-c", "trap : USR1; while :; do kill -USR1 $$; done"]) as busy:
+        try:
+            for state in ("FROZEN", "THAWED") * 1000:
+                (group / "freezer.state").write_text(state)
+            assert busy.poll() is None
+        finally:
+            busy.kill()
+            group.rmdir()
+
+
 def test_the_emulated_guest_has_no_way_out():
     # Vagrant needs a network to reach its machines; the QEMU guest has a serial port instead.
     emulated = Path("/etc/systemd/system/agent.service").exists()

@@ -63,6 +63,19 @@ sync
 cat /usr/lib/python3.11/__pycache__/* /usr/lib/python3.11/*/__pycache__/* > /dev/null
 """
 
+# The kernel patches its own code when the first cgroup is frozen or gets a cpuset, and again after
+# the last. QEMU can keep a stale translation of such a place, and the guest then hangs or panics.
+# So one of each always exists.
+PIN_STATIC_KEYS = """
+cd /sys/fs/cgroup
+if [ -d freezer ]; then
+    mkdir freezer/pinned cpuset/pinned
+    echo FROZEN > freezer/pinned/freezer.state
+else
+    systemd-run --quiet --unit=pinned --slice=-.slice --property=AllowedCPUs=0-1 sleep infinity
+fi
+"""
+
 # The clock stood still meanwhile, and the payload is another disk than the one seen at boot.
 RESUME = """
 date --set "@$1"
@@ -140,7 +153,8 @@ def _build(directory: Path, base: Path, mode: str) -> None:
     command = _command(directory, mode, directory / "payload.raw")
     with machine.start(command, cwd=directory) as guest:
         _wait_for_agent(guest)
-        guest.run(["sh", "-ec", SETTLE], cwd="/", timeout=BOOT_SECONDS, check=True)
+        for script in SETTLE, PIN_STATIC_KEYS:
+            guest.run(["sh", "-ec", script], cwd="/", timeout=BOOT_SECONDS, check=True)
         guest.ask_qemu("stop")
         guest.ask_qemu("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
         _migrate(guest, "migrate", "exec:cat > memory.partial && mv memory.partial memory")
