@@ -11,6 +11,8 @@ from executor.errors import SkerryError
 from executor.launch.children import start_process
 
 OUTPUT_BYTES = 64 * 1024
+# What a pipe holds with pages of 64 KB, so that one read after the exit leaves nothing.
+_PIPE_BYTES = 1024 * 1024
 
 
 class ScriptFailed(SkerryError):
@@ -22,14 +24,16 @@ class ScriptResult(NamedTuple):
     output: str
 
 
-async def run_script(argv: Sequence[str], timeout: float) -> ScriptResult:
+async def run_script(
+    argv: Sequence[str], timeout: float, *, output_bytes: int = OUTPUT_BYTES
+) -> ScriptResult:
     """Return when the script has exited, though a child of it may hold its output open."""
     loop = asyncio.get_running_loop()
     output = bytearray()
 
     def collect() -> None:
         with contextlib.suppress(BlockingIOError):
-            output.extend(os.read(reader, OUTPUT_BYTES)[: OUTPUT_BYTES - len(output)])
+            output.extend(os.read(reader, _PIPE_BYTES)[: output_bytes - len(output)])
 
     with contextlib.ExitStack() as undo:
         try:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import itertools
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
@@ -18,18 +19,25 @@ from tests.cluster.support.driver import Driver, context
 from tests.cluster.support.nodes import SkerryNode
 
 VARIABLES = 100
+CONF_FILES = 25
 SHAPED_CROWD = 200
 STATUS_MS = 250
 
 
-def spark_shape(driver):
+def spark_shape(rig):
     """What an executor is given where `spark.yarn.jars` names Spark's own jars."""
+    driver = rig.driver
     jars = sorted((spark.home() / "jars").iterdir())
     names = {f"__spark_libs__/{jar.name}": jar for jar in jars} | {"__app__.jar": jars[0]}
+    resources = {
+        name: driver.resource(jar.as_uri(), visibility="PRIVATE") for name, jar in names.items()
+    }
+    with zipfile.ZipFile(conf := rig.directory / "__spark_conf__.zip", "w") as archive:
+        for number in range(CONF_FILES):
+            archive.writestr(f"__hadoop_conf__/{number}.xml", "<configuration/>")
+    resources["__spark_conf__"] = driver.resource(conf.as_uri(), "ARCHIVE", "PRIVATE")
     return {
-        "resources": {
-            name: driver.resource(jar.as_uri(), visibility="PRIVATE") for name, jar in names.items()
-        },
+        "resources": resources,
         "env": {f"VARIABLE_{n}": f"{{{{PWD}}}}/value<CPS>{n}" for n in range(VARIABLES)},
     }
 
@@ -43,7 +51,7 @@ def launch(rig):
 
 
 def executors(rig):
-    shape = spark_shape(rig.driver)
+    shape = spark_shape(rig)
     title = f"Launch with Spark's {len(shape['resources'])} cached files"
     return [_launches(rig, title, Fraction(1, 15), 15, 7, shape)]
 
@@ -83,7 +91,7 @@ def storms(rig):
     with Driver(rig.directory / "asker", rig.resource_manager) as asker:
         for count, kind, shape in [
             (CROWD, "bare", {}),
-            (SHAPED_CROWD, "Spark-shaped", spark_shape(rig.driver)),
+            (SHAPED_CROWD, "Spark-shaped", spark_shape(rig)),
         ]:
             during = f"while {count:,} {kind} containers start"
             beats = Result(f"Longest heartbeat interval {during}", "ms", Fraction(2), "Asked for")

@@ -1,6 +1,7 @@
 """Whether a cached copy is still whole. A cleaner of /tmp removes old files one by one."""
 
 import asyncio
+import contextlib
 import os
 import time
 from collections.abc import Iterable, Sequence
@@ -17,8 +18,7 @@ _SECONDS = 60
 # container: one of 50,000 files is, every 50 seconds at most.
 _SECONDS_A_FILE = 0.001
 # No fetched file can be written, so what a job has added, such as a .pyc, hides no loss.
-_COUNT = """set -o pipefail
-/usr/bin/find "$0" ! -type d '(' -type l -o ! -perm -u+w ')' -printf . | /usr/bin/wc -c"""
+_FETCHED = ("!", "-type", "d", "(", "-type", "l", "-o", "!", "-perm", "-u+w", ")")
 
 
 async def damaged(copies: Sequence[CachedResource], executor: Executor) -> list[CachedResource]:
@@ -26,11 +26,11 @@ async def damaged(copies: Sequence[CachedResource], executor: Executor) -> list[
     for cached in copies:
         due = time.monotonic() >= cached.counted_at + cached.files * _SECONDS_A_FILE
         if cached.files and due and cached not in found:
-            count = await _count(cached, executor)
-            if count is not None and count < cached.files:
+            # The containers of a burst share one count, which outlives any that is stopped.
+            if cached.counting is None or cached.counting.done():
+                cached.counting = asyncio.create_task(_has_lost_files(cached, executor))
+            if await asyncio.shield(cached.counting):
                 found.append(cached)
-            else:
-                cached.counted_at = time.monotonic()
     return found
 
 
@@ -48,13 +48,14 @@ def _vanished(copies: Iterable[CachedResource]) -> list[CachedResource]:
     return gone
 
 
-async def _count(cached: CachedResource, executor: Executor) -> int | None:
-    """As its owner. None if that fails, which says nothing about the copy."""
-    command = ["/bin/bash", "-c", _COUNT, str(cached.path.absolute())]
-    try:
+async def _has_lost_files(cached: CachedResource, executor: Executor) -> bool:
+    """Count them as their owner. A count that fails says nothing about the copy."""
+    command = ["/usr/bin/find", str(cached.path.absolute()), *_FETCHED, "-printf", "."]
+    with contextlib.suppress(SkerryError, OSError, MemoryError, RuntimeError):
         if cached.key.user is not None:
             command = executor.fetcher_command(cached.key.user, command)
-        status, output = await run_script(command, _SECONDS)
-    except (SkerryError, OSError, MemoryError, RuntimeError):
-        return None
-    return int(output) if status == 0 and output.strip().isdecimal() else None
+        status, dots = await run_script(command, _SECONDS, output_bytes=cached.files)
+        if status == 0 and len(dots) < cached.files:
+            return True
+    cached.counted_at = time.monotonic()
+    return False

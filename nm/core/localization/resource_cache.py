@@ -1,5 +1,6 @@
 """Which resources the node has or is fetching, where, how big, and for whom. It does no I/O."""
 
+import asyncio
 import itertools
 import math
 import posixpath
@@ -56,6 +57,8 @@ class CachedResource:
     """How many a directory came with. Zero for a file, or if that is not known."""
     counted_at: float = -math.inf
     """When they were last found to be all there, on the monotonic clock."""
+    counting: asyncio.Task[bool] | None = None
+    """The latest count, which says whether files are missing."""
 
     @property
     def directory(self) -> Path:

@@ -11,6 +11,7 @@ import pytest
 from executor.errors import LocalizationError
 from executor.launch.removal import remove_tree
 from nm.core.localization import copies, downloads
+from nm.worker.scripts import run_script
 from tests.local.nm.aggregation.rig import open_node
 from tests.local.nm.core.localization.support import (
     Node,
@@ -94,6 +95,39 @@ async def test_an_archive_that_has_lost_a_file_is_fetched_again(
     node.localizer.release(user)
     await eventually(lambda: not first.parent.exists())
     await node.localizer.close()
+
+
+async def test_a_burst_counts_an_archive_once_though_its_first_container_is_stopped(
+    tmp_path, sources, monkeypatch
+):
+    counts, go = [], asyncio.Event()
+
+    async def counted(*arguments, **options):
+        counts.append(arguments)
+        await go.wait()
+        return await run_script(*arguments, **options)
+
+    monkeypatch.setattr(copies, "run_script", counted)
+    archive = local(write_tar(sources / "a.tgz", entry("a"), entry("b")), "ARCHIVE")
+    node = Node(tmp_path)
+    first = await node.path_of(archive)
+    (first / "a").unlink()
+
+    stopped = asyncio.create_task(node.path_of(archive))
+    await eventually(lambda: counts)
+    burst = asyncio.gather(*(node.path_of(archive) for _ in range(20)))
+    await asyncio.sleep(0.3)
+    stopped.cancel()
+    assert len(counts) == 1
+    go.set()
+    [second] = set(await burst)
+    assert files_in(second) == {"a": b"", "b": b""}
+    await node.localizer.close()
+
+
+async def test_a_count_is_not_bound_by_the_size_of_a_pipe():
+    dots = await run_script(["head", "-c", "300000", "/dev/zero"], 60, output_bytes=200_000)
+    assert (dots.status, len(dots.output)) == (0, 200_000)
 
 
 async def test_a_public_cache_that_is_gone_is_made_again(tmp_path, source):
