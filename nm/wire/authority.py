@@ -186,6 +186,9 @@ class Authority:
             action = "start container" if starting else "increase container resource"
             raise ContainerError(f"Unauthorized request to {action}. {reason}")
 
+        # In the middle of a call. If that failed whole, its retry would repeat what has been done.
+        if self._rm_identifier is None:
+            raise ContainerError("This node is stopping, or is registering again.")
         if allocation.rm_identifier != self._rm_identifier:
             message = f"Container {container_id} rejected as it is allocated by a previous RM"
             raise ContainerError(message, errors.INVALID_CONTAINER)

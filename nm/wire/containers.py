@@ -96,7 +96,6 @@ class ContainerService:
         services: dict[str, bytes] = {}
         for start in request.starts:
             yield
-            self._authority.check_ready()  # The node may have begun to stop meanwhile.
             if not start.HasField("container_token"):
                 raise JavaError(errors.YARN_EXCEPTION, "Invalid ContainerToken: none was sent")
             allocation = self._authority.verify_token(start.container_token)

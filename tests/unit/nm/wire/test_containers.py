@@ -210,6 +210,14 @@ def test_a_resync_holds_back_starts_but_not_stops(bench):
     assert bench.starts(start(2, rm_identifier=RM + 1))
 
 
+def test_a_resync_in_the_middle_of_a_call_fails_only_what_has_not_started(bench, monkeypatch):
+    monkeypatch.setattr(bench.authority, "started", lambda *_: bench.authority.unregistered())
+    reply = bench.start(start(1), start(2))
+    assert [it.id for it in reply.succeeded_requests] == [1]
+    [failure] = reply.failed_requests
+    assert (failure.container_id.id, "registering again" in failure.exception.message) == (2, True)
+
+
 def test_a_container_key_outlives_one_rollover(bench):
     second, third = MasterKey(12, b"second"), MasterKey(13, b"third")
     for key in (second, second, None):
