@@ -68,7 +68,7 @@ PRIORITY = Setting(
     "yarn.nodemanager.container-executor.os.sched.priority.adjustment",
     lambda value: integer(least=-20, most=19, clamp=True)(value or "0"),
     "0",
-    "What is added to a container's niceness. On a node with the default executor, the default "
+    "What is added to a container's niceness. On a node without cgroups, the default "
     f"is {NICENESS_WITHOUT_CGROUPS}.",
 )
 DEBUG_INFO = Setting(

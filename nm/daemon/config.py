@@ -148,7 +148,7 @@ def _node(site: Site) -> NodeConfig:
 def _launch(site: Site) -> LaunchPolicy:
     """Without cgroups, only niceness keeps the daemon ahead of its jobs' threads."""
     policy = LaunchPolicy.from_site(site)
-    if PRIORITY.is_set(site) or not EXECUTOR.read(site).capabilities().polling_only:
+    if PRIORITY.is_set(site) or EXECUTOR.read(site).capabilities().cgroups:
         return policy
     return replace(policy, priority=NICENESS_WITHOUT_CGROUPS)
 

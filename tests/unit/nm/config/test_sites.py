@@ -4,6 +4,8 @@ import logging
 
 import pytest
 
+from executor import backends
+from executor.backends.default import DefaultExecutor
 from executor.errors import SettingError
 from nm.config.site import load_site
 from nm.daemon.config import read_config
@@ -166,6 +168,11 @@ def test_a_doubtful_value_means_what_it_does_in_hadoop_and_is_warned_of_once(
 def test_jobs_are_nicer_than_the_daemon_only_where_no_cgroup_or_site_decides(start):
     zero = {NODE + "container-executor.os.sched.priority.adjustment": "0"}
     assert [start(site)[0].launch.priority for site in ({}, zero, LINUX)] == [5, 0, 0]
+
+
+def test_jobs_are_nicer_under_a_sites_own_executor_without_cgroups_too(start, monkeypatch):
+    monkeypatch.setattr(backends, "find_executor", lambda _: type("Own", (DefaultExecutor,), {}))
+    assert start({})[0].launch.priority == 5
 
 
 def test_skerrys_own_keys_have_no_fallback(start):
