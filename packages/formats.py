@@ -56,7 +56,7 @@ Release: %{{skerry_release}}
 Summary: {_SUMMARY}
 License: See {PREFIX}/licenses/INDEX
 AutoReqProv: no
-Requires: glibc >= {_GLIBC}, bash, ca-certificates, shadow-utils
+Requires: glibc >= {_GLIBC}, bash, ca-certificates, findutils, shadow-utils
 
 %description
 {_DESCRIPTION}

@@ -13,7 +13,7 @@ def test_it_needs_only_what_el_8_has_and_offers_no_library(rpm):
     needs = set(query(rpm, "--requires").splitlines())
     features = {it.split()[0].removeprefix("rpmlib") for it in needs if it.startswith("rpmlib")}
     assert {it for it in needs if not it.startswith("rpmlib")} == {
-        *("/bin/sh", "bash", "ca-certificates", "glibc >= 2.28", "shadow-utils")
+        *("/bin/sh", "bash", "ca-certificates", "findutils", "glibc >= 2.28", "shadow-utils")
     }
     assert features <= {
         *("(CompressedFileNames)", "(FileDigests)", "(PartialHardlinkSets)"),
