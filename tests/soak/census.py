@@ -9,8 +9,9 @@ from dataclasses import dataclass
 KB = 1 << 10
 MB = 1 << 20
 
-# The allocator keeps some of what the busiest moment took, and SQLite its cache of pages.
-MEMORY_TOLERANCE = 8 * MB
+# The allocator keeps some of what the busiest moment took, and SQLite its cache of pages. Together
+# they level off at 11 MB.
+MEMORY_TOLERANCE = 12 * MB
 STORE_TOLERANCE = 16 * KB
 # SQLite reuses its write-ahead log from the start once that has 1,000 pages.
 JOURNAL_LIMIT = 6 * MB
