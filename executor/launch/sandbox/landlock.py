@@ -103,12 +103,16 @@ def _secrets(site: Site) -> Iterator[Path]:
     """The files with keys that the site names, and those that Hadoop and Kerberos assume."""
     yield from (Path("/etc/krb5.keytab"), Path(f"/tmp/krb5cc_{os.getuid()}"))
     yield from (Path(os.path.expanduser("~"), name) for name in _IN_HOME)
+    server_file = site.value("hadoop.ssl.server.conf") or "ssl-server.xml"
     if site.directory:
-        yield site.directory / "ssl-server.xml"
+        yield from (site.directory / name for name in {server_file, "ssl-server.xml"})
 
-    site = site.with_file("ssl-server.xml")
-    for key in filter(_SECRET_KEY.search, site.keys()):
-        if (path := Path(_value(site, key))).is_absolute():
+    site = site.with_file(server_file)
+    keys = list(filter(_SECRET_KEY.search, site.keys()))
+    if not site.value("skerry.tls.key"):
+        keys.append("skerry.tls.certificate")  # That file then holds the key too.
+    for key in keys:
+        if (path := Path(_value(site, key))).name:
             # Other services' keytabs usually lie beside the node's.
             yield path.parent if "keytab" in path.parent.name else path
     for url in words(_value(site, "hadoop.security.credential.provider.path")):

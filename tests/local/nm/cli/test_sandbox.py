@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.guest.linux.tenants import TABLE
 from tests.support import SKERRY
 
@@ -52,6 +54,31 @@ def test_the_site_shares_a_file_and_its_conf_stays_readable_but_for_secrets(tmp_
     done = strict(*site, "--private", "sh", "-c", script, cwd=tmp_path)
     assert done.stdout == ("core-site.xml " if HAS_LANDLOCK else ""), done.stderr
     assert ("more" in (tmp_path / "shared").read_text()) is HAS_LANDLOCK
+
+
+@pytest.mark.parametrize(("names", "shown"), [("certificate", ""), ("certificate key", "public")])
+def test_a_tls_key_is_hidden_in_whichever_file_it_is(tmp_path, monkeypatch, names, shown):
+    (conf := tmp_path / "conf").mkdir()
+    for name in names.split():
+        (conf / name).write_text("public" if shown and name == "certificate" else "private")
+    monkeypatch.setenv("HADOOP_CONF_DIR", str(conf))
+    site = [f"-Dskerry.tls.{name}={conf / name}" for name in names.split()]
+    done = strict(*site, "--private", "sh", "-c", "cat $HADOOP_CONF_DIR/*", cwd=tmp_path)
+    assert done.stdout == (shown if HAS_LANDLOCK else "")
+    assert ("Permission denied" if HAS_LANDLOCK else "Landlock") in done.stderr
+
+
+def test_secrets_are_hidden_under_a_relative_path_and_a_renamed_server_file(tmp_path, monkeypatch):
+    (conf := tmp_path / "conf").mkdir()
+    store = "<name>ssl.server.keystore.location</name><value>conf/node.jks</value>"
+    (conf / "tls.xml").write_text(f"<configuration><property>{store}</property></configuration>")
+    (conf / "node.jks").write_text("private")
+    (conf / "core-site.xml").write_text(public := "<configuration/>")
+    monkeypatch.setenv("HADOOP_CONF_DIR", str(conf))
+    site = "--conf-dir", conf, "-Dhadoop.ssl.server.conf=tls.xml"
+    done = strict(*site, "--private", "sh", "-c", "cat $HADOOP_CONF_DIR/*", cwd=tmp_path)
+    assert done.stdout == (public if HAS_LANDLOCK else "")
+    assert done.stderr.count("Permission denied") == 2 * HAS_LANDLOCK
 
 
 def test_it_does_not_start_above_what_it_must_hide():
