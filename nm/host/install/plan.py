@@ -154,7 +154,7 @@ class Plan:
         previous = self._sites_policy or self._installed_policy
         text = policy.render(previous, group=self.choices.group, layout=self._layout)
         rules = policy.settings(text)
-        granted = [f"{key}={rules[key]}" for key in policy.USER_KEYS if key in rules]
+        granted = [f"{key}={rules[key]}" for key in policy.KEPT_KEYS if key in rules]
         summary = "; ".join([*granted, *policy.section_lines(text)])
         if self._sites_policy:
             summary += f", after {self.choices.conf_dir}/{POLICY.name}"

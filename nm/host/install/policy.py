@@ -16,10 +16,12 @@ from executor.settings import Entry, Site, words
 from nm.host.paths import template
 
 GROUP_KEY = keys.GROUP.key
-USER_KEYS = (keys.BANNED.key, keys.MIN_USER_ID.key, keys.SYSTEM_USERS.key, keys.SETUID_USERS.key)
+_USER_KEYS = (keys.BANNED.key, keys.MIN_USER_ID.key, keys.SYSTEM_USERS.key, keys.SETUID_USERS.key)
+KEPT_KEYS = (*_USER_KEYS, keys.CGROUP_ROOTS.key, SHARED_PATHS.key)
+"""What is copied from an earlier file. Root is shown all of them."""
 
 _ROOT_KEYS = (keys.LOCAL_DIRS.key, keys.LOG_DIRS.key, keys.CGROUP_ROOTS.key)
-_KEYS = (GROUP_KEY, *USER_KEYS, *_ROOT_KEYS, SHARED_PATHS.key)
+_KEYS = (GROUP_KEY, *_USER_KEYS, *_ROOT_KEYS, SHARED_PATHS.key)
 _MAX_NAMES = 256
 _SECTION = re.compile(r"^[ \t]*\[", re.MULTILINE)
 
@@ -53,9 +55,8 @@ def section_lines(text: str) -> list[str]:
 
 
 def render(previous: str, *, group: str, layout: Layout) -> str:
-    """`previous` is Hadoop's file or our last one. Its rules on users and its sections are kept."""
-    kept = (*USER_KEYS, keys.CGROUP_ROOTS.key, SHARED_PATHS.key)
-    values = {key: value for key, value in settings(previous).items() if key in kept}
+    """`previous` is Hadoop's file or our last one. Its `KEPT_KEYS` and its sections are kept."""
+    values = {key: value for key, value in settings(previous).items() if key in KEPT_KEYS}
     values |= {GROUP_KEY: group, **_roots(layout)}
 
     text = re.sub(

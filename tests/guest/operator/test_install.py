@@ -102,6 +102,7 @@ def test_a_hadoop_host_is_taken_over_and_undo_leaves_what_is_the_sites():
     (CONF / POLICY.name).write_text(
         "yarn.nodemanager.linux-container-executor.group=hadoop\n"
         "banned.users=mallory#a comment\nmin.user.id=500\nallowed.system.users=#none\n"
+        "skerry.sandbox.shared-paths=/srv\n"
     )
     accounts = sh("cat /etc/passwd /etc/group")
 
@@ -111,6 +112,7 @@ def test_a_hadoop_host_is_taken_over_and_undo_leaves_what_is_the_sites():
 
     said = skerry("install", "--conf-dir", CONF)
     assert "accounts in hadoop can read the node's keytab" in said
+    assert "cgroup-roots=/sys/fs/cgroup; skerry.sandbox.shared-paths=/srv" in said
     assert ownership(HELPER) == "root:skerry 4750"
     assert ownership(LOGS) == "yarn:hadoop 755"
     assert sh("id -Gn yarn") == "hadoop skerry"
