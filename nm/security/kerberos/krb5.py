@@ -27,8 +27,9 @@ def library() -> ModuleType:
         import gssapi
     except ImportError as error:
         raise KerberosError(
-            f"Kerberos needs the package gssapi ({error}). Install a C compiler and libkrb5-dev "
-            "(or krb5-devel), then skerry with its extra: pip install '.[kerberos]'"
+            f"Kerberos needs the package gssapi ({error}). Install a C compiler, Python's "
+            "headers and libkrb5-dev (or krb5-devel), then skerry with its extra: "
+            "pip install '.[kerberos]'"
         ) from None
     return gssapi
 
