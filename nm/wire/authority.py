@@ -186,8 +186,7 @@ class Authority:
             action = "start container" if starting else "increase container resource"
             raise ContainerError(f"Unauthorized request to {action}. {reason}")
 
-        # In the middle of a call. If that failed whole, its retry would repeat what has been done.
-        if self._rm_identifier is None:
+        if self._rm_identifier is None:  # Since an earlier container of the same call.
             raise ContainerError("This node is stopping, or is registering again.")
         if allocation.rm_identifier != self._rm_identifier:
             message = f"Container {container_id} rejected as it is allocated by a previous RM"

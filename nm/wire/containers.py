@@ -96,6 +96,7 @@ class ContainerService:
         services: dict[str, bytes] = {}
         for start in request.starts:
             yield
+            self._check_still_ready(reply)
             if not start.HasField("container_token"):
                 raise JavaError(errors.YARN_EXCEPTION, "Invalid ContainerToken: none was sent")
             allocation = self._authority.verify_token(start.container_token)
@@ -115,6 +116,11 @@ class ContainerService:
         for name, data in services.items():
             reply.services_meta_data.add(key=name, value=data)
         return reply
+
+    def _check_still_ready(self, reply: pb.StartReply | pb.UpdateReply) -> None:
+        """The client retries a call that fails whole, which is safe only if nothing was done."""
+        if not reply.succeeded_requests:
+            self._authority.check_ready()
 
     def _stop(self, request: pb.StopRequest, caller: Caller) -> Steps[pb.StopReply]:
         _check_size(request.container_id)
@@ -145,6 +151,7 @@ class ContainerService:
         reply = pb.UpdateReply()
         for token in request.update_container_token:
             yield
+            self._check_still_ready(reply)
             allocation = self._authority.verify_token(token)
             with _failure_per_container(reply, allocation.container_id, caller):
                 self._authority.check_update(caller, allocation)

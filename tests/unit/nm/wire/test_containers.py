@@ -218,6 +218,13 @@ def test_a_resync_in_the_middle_of_a_call_fails_only_what_has_not_started(bench,
     assert (failure.container_id.id, "registering again" in failure.exception.message) == (2, True)
 
 
+def test_a_resync_before_the_first_container_of_a_call_lets_the_client_retry(bench):
+    request = Messages(frame(pb.StartRequest(starts=[start()]))[4:])
+    next(steps := bench.service.call("startContainers", request, CALLER))
+    bench.authority.unregistered()
+    assert thrown(finished, steps) == errors.NOT_YET_READY
+
+
 def test_a_container_key_outlives_one_rollover(bench):
     second, third = MasterKey(12, b"second"), MasterKey(13, b"third")
     for key in (second, second, None):
