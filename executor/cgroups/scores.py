@@ -55,7 +55,12 @@ class OomScore:
             self._confirmed = None
             try:
                 processes = filter(None, map(procfs.read_stat, self._group.processes()))
-                if wrong := [it for it in processes if procfs.oom_score(it) not in (score, None)]:
+                wrong = [
+                    it
+                    for it in processes
+                    if (recheck and it.hidden) or procfs.oom_score(it) not in (score, None)
+                ]
+                if wrong:
                     # A fork that is under way copies the old score, so the next call looks again.
                     self._write(self._group.directories[0], wrong, score)
                 else:

@@ -1,14 +1,17 @@
 """The arithmetic of OOM scores and of protection. tests/guest has the kernel's verdict on both."""
 
 import random
+from pathlib import Path
+from types import SimpleNamespace
 
 from executor.cgroups import protection, settings
 from executor.cgroups.cap import with_slack
 from executor.cgroups.policy import Capacity, CgroupPolicy
-from executor.cgroups.scores import oom_score
+from executor.cgroups.scores import OomScore, oom_score
 from executor.settings import Site
 from executor.spec import Limits
 from executor.units import GB, MB
+from executor.usage import procfs
 
 
 def allowance(values=None, **limits):
@@ -61,3 +64,13 @@ def test_no_more_is_protected_than_the_host_can_keep(tmp_path, monkeypatch):
         protection.admit(tmp_path / name)
     held = {it.parent: int(it.read_text()) // MB for it in tmp_path.rglob("memory.low")}
     assert [held[tmp_path / name] for name in ("bob", "alice", "carol", ".")] == [300, 0, 500, 800]
+
+
+def test_a_score_that_hidepid_hides_is_written_at_a_recheck_and_not_at_each_sample(monkeypatch):
+    hidden = SimpleNamespace(hidden=True, directory="/nowhere")
+    monkeypatch.setattr(procfs, "read_stat", lambda pid: hidden)
+    group, written = SimpleNamespace(processes=lambda: [7], directories=[Path("job")]), []
+    score = OomScore(group, lambda *given: written.append(given), capped=False)
+    for recheck in True, False, False:
+        score.set(0, recheck=recheck)
+    assert written == [(Path("job"), [hidden], 0)]
