@@ -239,7 +239,9 @@ def test_skerry_run_keeps_the_results_of_a_container_with_a_project(with_project
 @long
 def test_skerry_run_stops_its_container_before_the_disk_is_full(small):
     argv = [SKERRY, "run", "--executor", "linux", "--user", ALICE, "--"]
-    argv += ["sh", "-c", "fallocate -l 200M g; dd if=/dev/zero of=f bs=1M"]
+    # The reserve of 20 MB lasts 5 s at this rate. Under emulation, one du can take a second.
+    write = "while head -c 1M /dev/zero >>f; do sleep 0.25; done"
+    argv += ["sh", "-c", f"fallocate -l 330M g; {write}"]
     done = subprocess.run(
         argv, env={**os.environ, "TMPDIR": str(TOP)}, cwd=TOP, capture_output=True, text=True
     )
