@@ -220,7 +220,10 @@ async def test_an_opportunistic_container_gets_the_least_of_the_cpu():
         container, ended = await start_hog(
             rig, hog(0, 0), limits=Limits(vcores=2, opportunistic=True)
         )
-        assert kernel_holds(container.spec, "cpu.idle", "cpu.idle") == "1"
+        try:
+            assert kernel_holds(container.spec, "cpu.idle", "cpu.idle") == "1"
+        except FileNotFoundError:  # Before Linux 5.15.
+            assert kernel_holds(container.spec, "cpu.shares", "cpu.weight") in ("1", "2")
         container.stop(STOP)
         await ended
 
